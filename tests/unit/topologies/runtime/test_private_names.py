@@ -26,8 +26,6 @@ PRIVATE = {
     ],
     "aiokafka:AIOKafkaConsumer": ["_client", "_coordinator", "_fetcher"],
     "aiokafka.conn:AIOKafkaConnection": ["_writer"],
-    "aiokafka.consumer.fetcher:Fetcher": ["_create_fetch_waiter", "_fetch_max_wait_ms", "_records"],
-    "aiokafka.consumer.fetcher:FetchResult": ["_partition_records"],
     "aiokafka.consumer.fetcher:PartitionRecords": ["_consumer_record"],
 }
 UNDOCUMENTED = {
@@ -35,6 +33,8 @@ UNDOCUMENTED = {
     "faust.stores.rocksdb:Store": ["partition_path", "rocksdb_options"],
     "faust.stores.rocksdb:RocksDBOptions": ["as_options", "open"],
     "faust.transport.drivers.aiokafka:AIOKafkaConsumerThread": ["call_thread"],
+    "aiokafka.consumer.fetcher:PartitionRecords": ["next_fetch_offset"],
+    "aiokafka.protocol.api:Request": ["build"],
     "aiokafka.consumer.fetcher:Fetcher": ["close", "error_future"],
     "aiokafka.consumer.group_coordinator:GroupCoordinator": ["check_errors", "request_rejoin"],
 }
