@@ -58,8 +58,6 @@ class Move:
         self.old, self.new, self._now = old, new, now
         self.home, self.encode = new.partition_of, new.codec.encode
         self.decode: Callable[[bytes], Any] = new.codec.decode
-        self.signposted = old.numbers if "~moved" in tables(old, INTAKE) else range(0)
-        """The old partitions to ask whether an earlier restore moved a token."""
         self.heirs: defaultdict[int, set[int]] = defaultdict(set)
         """For each old partition, the new ones of its subjects that have had several batches."""
 
@@ -84,11 +82,6 @@ class Move:
             if copies := {number: row for _, number, row in found if forget_at(row) > self._now}:
                 longest = max(copies, key=lambda number: forget_at(copies[number]))
                 yield Row(topic, key, parts(key)[1:], copies, longest)
-
-    def signpost(self, id: str, named: int, asked_at: int, home: int, until: int) -> Output:
-        """Tells the partition of intake that is asked about an id where its row now is."""
-        row = self.encode(Moved(until, named, home))
-        return Output(INTAKE, asked_at, moved.MOVED.key((id,)), row)
 
 
 Rule = Callable[[Move, Row], Iterable[Output]]
@@ -144,16 +137,12 @@ def _batch(move: Move, row: Row) -> Iterable[Output]:
 
 
 def _token(move: Move, row: Row) -> Iterator[Output]:
-    """A token goes with its person. Its link names the partition where it was issued."""
-    (digest,), token, old = row.parts, move.decode(row.value), move.old
-    key = moved.MOVED.key((digest,))
-    signposts = (old.scratch(INTAKE, number).get(key) for number in move.signposted)
-    named = next((move.decode(each).named for each in signposts if each), row.number)
-    asked_at, profile = named % move.new.partitions, old.profile(row.number, token.recipient_ref)
+    """A token goes to the partition that its link leads to, and names its person's new one."""
+    token = move.decode(row.value)
+    named, home = (row.number if each < 0 else each for each in (token.named, token.home))
+    asked_at, profile = named % move.new.partitions, move.old.profile(home, token.recipient_ref)
     home = move.home(recipient_subject(profile.id)) if profile else asked_at
-    yield row.to(home)
-    if home != named:
-        yield move.signpost(digest, named, asked_at, home, token.forget_at)
+    yield row.to(asked_at, move.encode(replace(token, named=named, home=home)))
 
 
 def _review(move: Move, row: Row) -> Iterator[Output]:
@@ -172,8 +161,9 @@ def _message(move: Move, row: Row) -> Iterator[Output]:
     (id,), notice = row.parts, move.decode(row.value).notice
     yield row.to(home := _message_home(move, row, id))
     yield Output(topics.DECISION_RECEIPTS, home, id.encode(), move.encode(notice))
-    if home != (named := job_ids.partition_of(id)) % move.new.partitions:
-        yield move.signpost(id, named, move.home(message_subject(id)), home, NEVER)
+    if home != job_ids.partition_of(id) % move.new.partitions:
+        asked_at, signpost = move.home(message_subject(id)), move.encode(Moved(NEVER, home))
+        yield Output(INTAKE, asked_at, moved.MOVED.key((id,)), signpost)
 
 
 def _withdrawn(move: Move, row: Row) -> Iterator[Output]:

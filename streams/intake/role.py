@@ -13,7 +13,6 @@ from tocsin.streams.intake import (
     fan_out,
     identity,
     lifetimes,
-    moved,
     operator_commands,
     recipients,
     subjects,
@@ -52,7 +51,7 @@ from tocsin.streams.records.requests import (
     UnsubscribeToken,
     Verdict,
 )
-from tocsin.streams.records.stored import Enrolment, FanOut, KnownBatch
+from tocsin.streams.records.stored import Enrolment, FanOut, ForwardedToken, KnownBatch
 from tocsin.streams.requests import internal_requests, limits, traces, verdicts
 from tocsin.streams.requests.verdicts import Rejection
 from tocsin.streams.upgrades.shims import unsigned_request
@@ -120,9 +119,10 @@ class Intake:
             if tx.env.partition_of(record.subject) != tx.partition:
                 raise Invalid("subject: is on the wrong partition; use murmur2 of the subject")
             requests = record.requests
-            if type(only := requests[0]) is Redeem and moved.passes_on(tx, record, only):
+            only = requests[0] if len(requests) == 1 else None
+            if type(only) is Redeem and unsubscribing.forward(tx, record, only):
                 return
-            if type(requests[0]) not in operator_commands.REQUESTS or len(requests) > 1:
+            if type(only) not in operator_commands.REQUESTS:
                 verdict, lanes = self._judge(tx, record)
             elif topic == topics.OUTBOX and (answer := self._commands.take(tx, record)):
                 verdict = answer
@@ -175,6 +175,8 @@ class Intake:
                 self._take_batch(tx, topic, record)
             case UnsubscribeToken():
                 unsubscribing.remember(tx, record)
+            case ForwardedToken(digest, token):
+                unsubscribing.TOKENS.put(tx, token, digest)
             case _ if topic == topics.LIVE_OUTBOX:
                 pass  # the rest concern the live installation's state, and a shadow has its own
             case Resend(intent):

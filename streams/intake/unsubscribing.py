@@ -22,11 +22,14 @@ from tocsin.streams.records.requests import (
     LinkAction,
     Redeem,
     Status,
+    Submission,
     UnsubscribeToken,
     Verdict,
 )
-from tocsin.streams.records.stored import KnownToken, Profile, Undo
-from tocsin.streams.requests.limits import to_json
+from tocsin.streams.records.stored import ForwardedToken, KnownToken, Profile, Undo
+from tocsin.streams.requests import internal_requests
+from tocsin.streams.requests.limits import recipient_subject, to_json
+from tocsin.streams.tokens import links
 from tocsin.streams.tokens.standing import Standing
 
 TOKENS = ExpiringTable[KnownToken]("token")
@@ -45,7 +48,19 @@ def remember(tx: Transaction, token: UnsubscribeToken) -> None:
     ref = recipient_ref(tx.vault, token.id)
     known = KnownToken(tx.now + TOKEN_LIFE_MS, ref, token.scope, token.as_of, token.types)
     known.tenant, known.job_id = token.tenant, token.job_id
+    known.named, known.home = tx.partition, tx.env.partition_of(recipient_subject(token.id))
     TOKENS.put(tx, known, token.digest)
+
+
+def forward(tx: Transaction, submission: Submission, redeem: Redeem) -> bool:
+    """Sends a redemption and its token to their person's partition, unless this is it."""
+    known = TOKENS.get(tx, redeem.digest)
+    if known is None or _is_home(tx, known):
+        return False
+    onward = replace(submission, subject=links.subject_on(tx.env, known.home))
+    for record in ForwardedToken(redeem.digest, known), onward:
+        internal_requests.send_to(tx, record, known.home, hurried=True)
+    return True
 
 
 def change(tx: Transaction, policy: Policy, redeem: Redeem) -> ChangeRecipient | None:
@@ -104,8 +119,14 @@ def _holder(tx: Transaction, redeem: Redeem) -> tuple[KnownToken, Profile | None
     known = TOKENS.get(tx, redeem.digest)
     if known is None:
         raise Invalid("token: was never issued, or has expired")
+    if not _is_home(tx, known):
+        raise Invalid("record: must be alone in its batch")
     profile = PROFILES.get(tx, known.recipient_ref)
     return known, profile if profile and known.as_of >= profile.since else None
+
+
+def _is_home(tx: Transaction, known: KnownToken) -> bool:
+    return known.home < 0 or known.home == tx.partition
 
 
 def _settings(policy: Policy, known: KnownToken) -> tuple[list[str], str]:

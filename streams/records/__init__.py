@@ -19,7 +19,7 @@ _ALSO_ALONE = {
     *("EraseRecipient", "Subscribe", "Silence", "Suppress", "UnsubscribeToken"),
     *("Intent", "Withdrawal", "Job", "KnownBatch", "KnownAttempt", "Suppression"),
     *("RenderReceipt", "AttemptReceipt", "CommandReceipt", "Unsettled", "Settled"),
-    *("Tenant", "FanOut"),
+    *("Tenant", "FanOut", "KnownToken"),
 }
 """The records that are written on their own as well as inside another."""
 

@@ -104,15 +104,26 @@ class KnownToken(Expiring):
     """If set, those categories are turned off within this tenant alone."""
     job_id: str = ""
     """The message that carries it."""
+    named: int = -1
+    """The partition that its link names. If negative, the one that has this row."""
+    home: int = -1
+    """The partition that has its person's profile. If negative, the one that has this row."""
+
+
+class ForwardedToken(Record):
+    """An internal request: a token's row, for the partition that has its person's profile."""
+
+    digest: str
+    """The token's SHA-256, in hex."""
+    token: KnownToken
+    """The row."""
 
 
 class Moved(Expiring):
-    """Intake: where a restore has put an unsubscribe token or a message, by its digest or id."""
+    """Intake: where a restore has put a message, by its id."""
 
-    named: int
-    """The partition that its link or id names."""
     home: int
-    """The partition that has it."""
+    """The scheduler partition that has it."""
 
 
 class FanOut(Record):

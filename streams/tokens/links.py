@@ -25,7 +25,7 @@ from tocsin.streams.records.requests import (
     WithdrawalKind,
 )
 from tocsin.streams.requests import internal_requests
-from tocsin.streams.requests.limits import MAX_TOKEN_TYPES, OWN_PRODUCER, recipient_subject
+from tocsin.streams.requests.limits import MAX_TOKEN_TYPES, OWN_PRODUCER
 from tocsin.streams.tokens import bounce_tokens
 from tocsin.streams.upgrades.strings import link_fields
 
@@ -86,10 +86,12 @@ def issue(tx: Transaction, web_url: str, job: Job) -> Links:
     unsubscribe = ""
     if (rules := tx.env.installed[job.channel]).unsubscribe_links and _is_optional(job):
         types, tenant = _types(job, rules), job.tenant_id
-        token, grant = unsubscribe_token(tx.env, job.recipient, job.channel, types, tenant)
-        subject, grant.as_of = recipient_subject(job.recipient), job.since
-        grant.job_id = job.id
-        internal_requests.send(tx, grant, subject)
+        # Under one number, a commit's tokens share a batch. By person, each would need its own.
+        token, grant = unsubscribe_token(
+            tx.env, tx.partition, job.recipient, job.channel, types, tenant
+        )
+        grant.as_of, grant.job_id = job.since, job.id
+        internal_requests.send_to(tx, grant, tx.partition)
         unsubscribe = f"{web_url}/unsubscribe/{token}"
     acknowledge = tuple(
         item.alert_subject
@@ -100,14 +102,18 @@ def issue(tx: Transaction, web_url: str, job: Job) -> Links:
 
 
 def unsubscribe_token(
-    env: Environment, recipient: str, scope: str, types: tuple[str, ...] = (), tenant: str = ""
+    env: Environment,
+    partition: int,
+    recipient: str,
+    scope: str,
+    types: tuple[str, ...] = (),
+    tenant: str = "",
 ) -> tuple[str, UnsubscribeToken]:
     """Makes a token, as PARTITION.RANDOM.TAGS.SCOPE, and the request that stores its digest there.
 
     A tag for each type, any scope but email, and a last .t for a tenant tell a page what the token
     stops. The digest covers them, so one that has been altered to say something else does nothing.
     """
-    partition = env.partition_of(recipient_subject(recipient))
     tags, named = "".join(map(_tag, types)), "" if scope == _USUAL_SCOPE else scope
     if tenant and types:
         named = f"{scope}.t"

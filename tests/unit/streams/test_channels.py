@@ -102,7 +102,8 @@ def test_reminders_and_the_digest_follow_the_channels_own_preferences(pipeline):
 
 
 def test_its_unsubscribe_token_turns_off_that_channel_alone(pipeline):
-    token, grant = links.unsubscribe_token(pipeline.env, "ada", "pager")
+    home = pipeline.env.partition_of("recipient/ada")
+    token, grant = links.unsubscribe_token(pipeline.env, home, "ada", "pager")
     pipeline.submit(Submission("tocsin", "recipient/ada", "grant", (grant,)))
     pipeline.submit(links.redemption(pipeline.env, token, "click"))
     last = pipeline.records(ConsentChanged, topics.INTENT_RECEIPTS)[-1]

@@ -72,7 +72,8 @@ def test_a_token_does_not_bring_an_erased_person_back():
 )
 def test_a_tokens_scope(scope, end):
     pipeline = pipeline_with(POLICY)
-    token, grant = links.unsubscribe_token(pipeline.env, "ada", scope)
+    home = pipeline.env.partition_of("recipient/ada")
+    token, grant = links.unsubscribe_token(pipeline.env, home, "ada", scope)
     pipeline.produce(topics.OUTBOX, "recipient/ada", pipeline.env.codec.encode(grant))
 
     assert redeem(pipeline, token) == "accepted"
