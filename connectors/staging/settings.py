@@ -47,6 +47,6 @@ class RelaySettings(Section):
     batch: Annotated[int, msgspec.Meta(ge=1, le=5000)] = 500
     """The most rows taken at once, within 8 MiB."""
     poll: Duration = Duration(SECOND // 2)
-    """How often an idle relay looks for rows."""
+    """How often a relay looks for rows, unless it has a backlog."""
     timeout: Duration = Duration(30 * SECOND)
     """How long to wait for verdicts before publishing again."""

@@ -48,10 +48,16 @@ class Relay:
         """Relays until stopped, and outlasts outages."""
         failures = 0
         while self._stopped_at is None:
+            began = time.monotonic()
             try:
                 # One row is enough to probe with, and does not fill the topic with replays.
                 most = 1 if failures else self._settings.batch
-                busy = self._source.newest() is not None and self._turn(most)
+                newest = self._source.newest()
+                behind = (
+                    newest is not None
+                    and self._turn(most)
+                    and self._source.newest(up_to=newest) is not None
+                )
             except (DatabaseProblem, KafkaProblem, TimeoutError) as problem:
                 log.warning("rows are kept, to be tried again: %s", problem)
                 self._pause(min(_GLANCE_S * 2 ** min(failures, 10), LONGEST_PAUSE_S))
@@ -60,8 +66,8 @@ class Relay:
             if failures:
                 log.info("relaying again")
             failures = 0
-            if not busy:
-                self._pause(self._settings.poll.seconds)
+            if not behind:  # rows that came during the turn wait, to share the next one's commits
+                self._pause(began + self._settings.poll.seconds - time.monotonic())
 
     def drain(self) -> None:
         """Returns once the rows committed so far have been dealt with, by any relay.
