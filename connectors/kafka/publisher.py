@@ -1,5 +1,6 @@
 """Writes a client's batches to the outbox topic, from a bounded queue, in short transactions."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -11,17 +12,16 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from tocsin.connectors.kafka.admin import explain
 from tocsin.connectors.kafka.cluster import KafkaProblem, KafkaSettings
 from tocsin.streams import topics
+from tocsin.streams.engine.linger import ClientLinger
 
 QUEUE_RECORDS = 10_000
 QUEUE_BYTES = 8 * 1024 * 1024
 TRANSACTION_TIMEOUT_MS = 10_000
 COMMIT_S = 8.0
 """How long a transaction may take, over all its attempts."""
-LINGER_S = 0.05
-"""Under load, records that nobody awaits gather for this long. Any of them may be urgent."""
 UNAWAITED = ("unawaited", b"")
 """The header that lets a busy intake take its time over a record."""
-_GLANCE_S = 0.001  # lets a caller who is about to wait say so
+_SOONER_S = 0.001  # a record that is due less than this before the others does not wake the thread
 _WORTH_A_COMMIT = 1000
 _ATTEMPTS = 3
 
@@ -65,8 +65,8 @@ class Publisher:
         self._taken = self._settled = 0
         self._awaited_to = 0  # how many of the records ever put may have somebody waiting
         self._flushed_to = 0
-        self._began_at = self._put_at = 0.0
-        self._under_load = False
+        self._linger = ClientLinger()
+        self._due_at = math.inf
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="tocsin-publisher", daemon=True)
         self._thread.start()
@@ -80,18 +80,21 @@ class Publisher:
         with self._changed:
             self._changed.wait_for(lambda: not self.full)
 
-    def put(self, record: Outgoing) -> None:
+    def put(self, record: Outgoing, *, ordinary: bool = False) -> None:
         """Queues a record without blocking. To bound the queue, wait while it is `full`."""
         with self._lock:
             if self._closed:
                 raise RuntimeError("the outbox is closed")
-            now = time.monotonic()
-            # Any slower, and lingering would delay each record without saving a transaction.
-            self._under_load, self._put_at = now - self._put_at < LINGER_S / 2, now
+            due_at = time.monotonic() + self._linger.wait_ms(ordinary, time.time() * 1000) / 1000
             self._queue.append(record)
             self._queued_bytes += len(record.value)
             self._taken += 1
-            if len(self._queue) in (1, _WORTH_A_COMMIT) or self.full:
+            if (
+                due_at < self._due_at - _SOONER_S
+                or len(self._queue) == _WORTH_A_COMMIT
+                or self.full
+            ):
+                self._due_at = min(due_at, self._due_at)
                 self._changed.notify_all()
 
     def hurry(self) -> None:
@@ -124,12 +127,11 @@ class Publisher:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or self._closed)
-                linger_s = self._began_at + LINGER_S - time.monotonic() if self._under_load else 0
-                self._changed.wait_for(self._is_due, max(linger_s, _GLANCE_S))
+                while not self._is_wanted() and (left_s := self._due_at - time.monotonic()) > 0:
+                    self._changed.wait(left_s)
                 headers: Headers = [] if self._awaited or self._closed else [UNAWAITED]
                 if not (records := self._drain()):
                     return
-            self._began_at = time.monotonic()
             try:
                 self._publish(records, headers)
             except KafkaProblem as failure:
@@ -139,13 +141,14 @@ class Publisher:
                 self._settled += len(records)
                 self._changed.notify_all()
 
-    def _is_due(self) -> bool:
+    def _is_wanted(self) -> bool:
         wanted = self._awaited or self._closed or self._flushed_to > self._settled
         return wanted or self.full or len(self._queue) >= _WORTH_A_COMMIT
 
     def _drain(self) -> list[Outgoing]:
         with self._changed:
             records, self._queue, self._queued_bytes = self._queue, [], 0
+            self._due_at = math.inf
             self._changed.notify_all()
             return records
 

@@ -10,6 +10,10 @@ FREE_PER_S = 4
 """A role that commits less often than this is not under load."""
 MOST_FREE = 32
 """After a rest, this many commits go at once, so that a short flurry never waits."""
+CLIENT_PERIOD_MS, CLIENT_URGENT_PERIOD_MS = 250, 50
+"""Under load, a client commits this often: its ordinary batches, and any that may be urgent."""
+_CLIENT_LEAD_MS = 40  # the time for its commit to reach intake before a period ends there
+_GLANCE_MS = 1  # lets a caller who is about to wait say so
 
 
 @runtime_checkable
@@ -50,3 +54,17 @@ class Linger:
 
     def _free_at(self, now: int) -> float:
         return min(self._free + abs(now - self._counted_at) * FREE_PER_S / SECOND, MOST_FREE)
+
+
+class ClientLinger:
+    """The same for a client, whose periods end just before intake's do."""
+
+    def __init__(self) -> None:
+        self._last_at: dict[int, float] = {}  # by period
+
+    def wait_ms(self, ordinary: bool, now: float) -> float:
+        """How long a batch that is submitted now may wait, unless its caller does too."""
+        period = CLIENT_PERIOD_MS if ordinary else CLIENT_URGENT_PERIOD_MS
+        gap, self._last_at[period] = abs(now - self._last_at.get(period, 0)), now
+        # Any slower, and lingering would delay each batch without saving a transaction.
+        return _GLANCE_MS + (-(now + _CLIENT_LEAD_MS) % period if gap < period / 2 else 0)

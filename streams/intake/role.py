@@ -44,6 +44,7 @@ from tocsin.streams.records.requests import (
     Event,
     LinkAction,
     Notify,
+    Ordinary,
     Redeem,
     Request,
     Status,
@@ -94,8 +95,11 @@ class Intake:
     def _is_ordinary(self, request: Record) -> bool:
         if not isinstance(request, Notify):
             return isinstance(request, Event)
-        rules = self._policy.for_type(request.type)
-        return not (rules and (rules.essential or (request.priority or rules.priority) == "urgent"))
+        return self._may_wait(request.type, request.priority)
+
+    def _may_wait(self, type: str, priority: str = "") -> bool:
+        rules = self._policy.for_type(type)
+        return not (rules and (rules.essential or (priority or rules.priority) == "urgent"))
 
     def handle(self, tx: Transaction, topic: str, record: Record) -> None:
         if isinstance(record, Submission):
@@ -135,6 +139,10 @@ class Intake:
             verdict.confirmations += len(lanes)
             for lane, partition in sorted(lanes):
                 tx.emit(topics.JOURNAL[lane], reply_to, Confirm(reply_to), partition)
+            if record.ask_ordinary:
+                asked = {each.type for each in requests if isinstance(each, Notify)}
+                if types := tuple(sorted(filter(self._may_wait, asked))):
+                    verdicts.reply(tx, reply_to, Ordinary(types))
             verdicts.reply(tx, reply_to, verdict)
 
     def _escalate(self, tx: Transaction, timer: Timer) -> None:

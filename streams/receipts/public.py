@@ -35,7 +35,7 @@ RECEIPTS: Contract = {
 
 EXCHANGED: Contract = {
     topics.OUTBOX: (requests.Submission,),
-    topics.VERDICTS: (requests.Verdict, requests.Applied),
+    topics.VERDICTS: (requests.Verdict, requests.Applied, requests.Ordinary),
     topics.EVENTS: (requests.BusinessEvent,),
 }
 """For services."""

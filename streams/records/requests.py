@@ -416,6 +416,8 @@ class Submission(Record):
     origin: str = ""
     """TOPIC:PARTITION:OFFSET:RULE, if a source made it. The source keeps the dead letter if it is
     rejected. No part of the batch's digest."""
+    ask_ordinary: bool = False
+    """Have intake say which of its types are ordinary. No part of the batch's digest."""
 
 
 class BatchReceipt(Record):
@@ -459,6 +461,13 @@ class Verdict(Record):
 
 class Applied(Record):
     """One scheduler partition has applied its part of a batch. Keyed by the batch's reply_to."""
+
+
+class Ordinary(Record):
+    """Intake's answer to ask_ordinary, keyed by the batch's reply_to. It is left out if empty."""
+
+    types: tuple[str, ...]
+    """Those of the batch's types that are neither urgent nor essential, so that they may wait."""
 
 
 class BusinessEvent(Record):

@@ -9,7 +9,7 @@ from tocsin.streams.engine.transaction import Transaction
 from tocsin.streams.errors import Invalid
 from tocsin.streams.records.decisions import CommandReceipt, Stage
 from tocsin.streams.records.receipts import Reason
-from tocsin.streams.records.requests import BatchReceipt, Status, Verdict
+from tocsin.streams.records.requests import BatchReceipt, Ordinary, Status, Verdict
 
 STILL_OPEN = "another alert on this subject is still open: a later incident, or another producer's"
 """The detail of an accepted acknowledgement."""
@@ -50,10 +50,10 @@ def reason_for(error: Invalid | Rejection) -> Reason:
     return error.reason if isinstance(error, Rejection) else Reason.INVALID
 
 
-def reply(tx: Transaction, reply_to: str, verdict: Verdict) -> None:
+def reply(tx: Transaction, reply_to: str, answer: Verdict | Ordinary) -> None:
     if reply_to:
         partition = tx.env.partition_of(topics.reply_client(reply_to))
-        tx.emit(topics.VERDICTS, reply_to, verdict, partition)
+        tx.emit(topics.VERDICTS, reply_to, answer, partition)
 
 
 def record_command(tx: Transaction, receipt: CommandReceipt, refusal: Reason | None = None) -> None:

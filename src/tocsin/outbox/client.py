@@ -22,12 +22,21 @@ from tocsin.connectors.kafka.listener import Listener
 from tocsin.connectors.kafka.publisher import Outgoing, Publisher
 from tocsin.connectors.kafka.security import KafkaSecurity
 from tocsin.outbox.handles import SAFE_TO_REPLAY, WAIT_S, Reply
+from tocsin.outbox.ordinary import OrdinaryTypes
 from tocsin.outbox.rejections import OnRejected, Rejection, Rejections
 from tocsin.outbox.sequencer import Sequencer, Tracked
 from tocsin.outbox.tracing import traceparent_for
 from tocsin.streams import topics
 from tocsin.streams.errors import BadRecord, NewerSchema
-from tocsin.streams.records.requests import Applied, Event, Notify, Status, Submission, Verdict
+from tocsin.streams.records.requests import (
+    Applied,
+    Event,
+    Notify,
+    Ordinary,
+    Status,
+    Submission,
+    Verdict,
+)
 from tocsin.streams.requests.parsing import parse
 
 log = logging.getLogger(__name__)
@@ -75,6 +84,7 @@ class Client:
         """The latest time at which intake is known to have accepted one of these batches."""
         self._failures = _Failures()
         self._sequencer = Sequencer(self._release)
+        self._ordinary = OrdinaryTypes()
         self._warned = False
         # A reply lives only as long as its handle, so batches that nobody awaits cost little.
         self._replies: WeakValueDictionary[bytes, Reply] = WeakValueDictionary()
@@ -109,12 +119,14 @@ class Client:
         confirming = not unmanaged and _is_broadcast(submission)
         trace = traceparent_for(submission)
         with self._lock:
+            now = time.monotonic()
             stamped = self._stamp(submission, trace, _UNMANAGED if unmanaged else "", confirming)
+            stamped.ask_ordinary = not unmanaged and self._ordinary.should_ask(stamped, now)
             record = self._outgoing(stamped)
             reply = self._replies[record.ticket] = Reply(self._publisher.hurry, not confirming)
-            batch = Tracked.of(record.ticket, stamped, len(record.value), time.monotonic())
+            batch = Tracked.of(record.ticket, stamped, len(record.value), now)
             if unmanaged or self._sequencer.add(batch, stamped):
-                self._publisher.put(record)
+                self._publisher.put(record, ordinary=self._ordinary.covers(stamped, now))
             if unmanaged or self._sequencer.oldest_held():
                 self._publisher.hurry()
         return reply
@@ -265,6 +277,8 @@ class Client:
                 self._take_verdict(ticket, record, reply)
             elif isinstance(record, Applied):
                 self._sequencer.confirmed(ticket, time.monotonic())
+            elif isinstance(record, Ordinary):
+                self._ordinary.hear(record, time.monotonic())
             if reply is not None:
                 reply.hear(record)
         if reply is not None and reply.ready(confirmed=True):
