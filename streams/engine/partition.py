@@ -82,6 +82,8 @@ class Entry(Struct, gc=False):
     value: bytes | None
     unawaited: bool = False
     """Its producer says that nobody is waiting for the answer."""
+    record: Record | None = None
+    """The value, if it has been decoded already."""
 
 
 class Changes(NamedTuple):
@@ -147,7 +149,7 @@ class Partition(Generic[Effect]):
     def waiting_since(self, entry: Entry, now: int) -> int | None:
         """What a Paced role says of an entry. One that cannot be read does not wait."""
         try:
-            record = self._env.codec.decode(entry.value or b"")
+            record = entry.record = self._env.codec.decode(entry.value or b"")
         except (BadRecord, NewerSchema):
             return None
         return cast(Paced, self.role).waiting_since(entry.topic, record, entry.unawaited, now)
@@ -184,7 +186,7 @@ class Partition(Generic[Effect]):
         value = entry.value or b""
         try:
             try:
-                record = self._env.codec.decode(value)
+                record = entry.record or self._env.codec.decode(value)
             except NewerSchema as error:
                 raise NewerInput(error.fingerprint) from None
             tx.state.note_encoding(record, value)

@@ -30,6 +30,7 @@ _NO_RECEIPT = RenderReceipt(0, "", "", "", "", "", (), "", "", "", 0, "", ())
 _RAW_DEFLATE = -zlib.MAX_WBITS
 _WINDOW_BYTES = 2**zlib.MAX_WBITS
 """How far back DEFLATE can refer, and so the most that a dictionary can hold."""
+_USUAL_BYTES = 4096
 
 
 class Outdated(Exception):
@@ -165,7 +166,9 @@ class Freezer:
     def _dictionary(self) -> tuple[str, bytes, "zlib._Compress"]:
         """Its id and text, and a compressor that has read it, to be copied for each message."""
         text = self._renderer.dictionary(self._web_url)[-_WINDOW_BYTES:]
-        primed = zlib.compressobj(wbits=_RAW_DEFLATE, memLevel=5, zdict=text)
+        # Copying the window costs more than compressing does, so it is no larger than it need be.
+        bits = min((len(text) + _USUAL_BYTES).bit_length(), zlib.MAX_WBITS)
+        primed = zlib.compressobj(3, wbits=-bits, memLevel=5, zdict=text)
         return hashlib.sha256(text).hexdigest()[:16], text, primed
 
 
