@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated
@@ -48,6 +49,9 @@ def run_roles(
             # Nearly all that exists by now lives for ever, and the records form no cycles.
             gc.freeze()
             gc.set_threshold(50_000)
+            # A commit's thread needs the interpreter several times, and by default waits 5 ms for
+            # each while a fan-out keeps the loop busy.
+            sys.setswitchinterval(0.0005)
             ready(partial(loop.call_soon_threadsafe, stop.set))
 
         await serve_monitored(runners, config, stop, started)
