@@ -43,7 +43,8 @@ def name():
 
 
 def relay(kafka, database, **settings):
-    return closing(Relay(database.settings(poll=Duration(20), **settings), kafka, 7 * DAY))
+    settings = {"poll": Duration(20), **settings}
+    return closing(Relay(database.settings(**settings), kafka, 7 * DAY))
 
 
 def drain(rig, database):
@@ -82,6 +83,15 @@ def events(rig, subject):
 
 def emptied(database):
     return until(lambda: not database.column("id"))
+
+
+def test_a_backlog_is_worked_off_without_waiting_for_a_poll(rig, database, name):
+    with database.staging() as outbox:
+        for number in range(5):
+            stage_event(outbox, name, str(number))
+    with running(rig.kafka, database, batch=2, poll=Duration(DAY)):
+        emptied(database)
+    assert len(events(rig, name)) == 5
 
 
 def test_an_opt_out_that_a_row_does_not_undo_is_logged(rig, database, name, caplog):

@@ -25,7 +25,7 @@ from tocsin.streams.commands.registry import APPROVE
 from tocsin.streams.records.base import HOUR
 from tocsin.streams.records.controls import Pause
 from tocsin.streams.records.decisions import Disposition
-from tocsin.streams.records.requests import Submission
+from tocsin.streams.records.requests import LinkAction, Submission
 from tocsin.streams.tokens import links
 
 POLICY = """
@@ -117,6 +117,20 @@ def test_unsubscribe_links_outlast_two_restores(old, restored):
     assert new.submit(links.redemption(new.env, f"9.{'a' * 43}", "k")).wait().status == "rejected"
     new.notify("news", to=PEOPLE, key="after")
     assert reasons(new, "after") == ["opted_out"] * 4
+
+
+def test_a_link_that_was_used_before_the_backup_can_still_undo_that(old, restored):
+    old.notify("news", to=PEOPLE, key="before")
+    tokens = [token_in(mail, "unsubscribe") for mail in old.mail]
+    for number, token in enumerate(tokens):
+        old.submit(links.redemption(old.env, token, f"stop-{number}")).wait()
+    new = restored(restored(old), partitions=4)
+    new.notify("news", to=PEOPLE, key="stopped")
+    for number, token in enumerate(tokens):
+        new.submit(links.redemption(new.env, token, f"undo-{number}", LinkAction.UNDO)).wait()
+    new.notify("news", to=PEOPLE, key="undone")
+    assert reasons(new, "stopped") == ["opted_out"] * 4
+    assert len(new.mail) == 4
 
 
 def test_an_alert_goes_on_until_its_old_link_acknowledges_it_and_is_then_cleared(old, restored):

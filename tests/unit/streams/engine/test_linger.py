@@ -6,7 +6,15 @@ import pytest
 
 from tests.support.decisions import pipeline_with
 from tocsin.streams import topics
-from tocsin.streams.engine.linger import FREE_PER_S, MOST_FREE, PERIOD_MS, Linger
+from tocsin.streams.engine.linger import (
+    CLIENT_PERIOD_MS,
+    CLIENT_URGENT_PERIOD_MS,
+    FREE_PER_S,
+    MOST_FREE,
+    PERIOD_MS,
+    ClientLinger,
+    Linger,
+)
 from tocsin.streams.engine.partition import Entry
 from tocsin.streams.records.requests import Event, Notify, Submission, Withdraw, WithdrawalKind
 
@@ -42,6 +50,24 @@ def test_the_scheduler_commits_just_after_intake_so_the_waits_do_not_add_up():
     intake, scheduler = Linger(0), Linger(200)
     for submitted in range(NOW + 1, NOW + PERIOD_MS, 97):
         assert scheduler.ends_at(intake.ends_at(submitted) + 30) == NOW + PERIOD_MS + 200
+
+
+@pytest.mark.parametrize(
+    ("ordinary", "period"), [(True, CLIENT_PERIOD_MS), (False, CLIENT_URGENT_PERIOD_MS)]
+)
+def test_a_busy_client_commits_once_a_period_and_in_time_for_intake(ordinary, period):
+    linger = ClientLinger()
+    assert linger.wait_ms(ordinary, NOW - 7) == 1
+    due = {now + linger.wait_ms(ordinary, now) for now in range(NOW, NOW + PERIOD_MS - 50, 7)}
+    assert len(due) == PERIOD_MS // period
+    assert max(due) < NOW + PERIOD_MS
+
+
+def test_a_client_sends_a_lone_urgent_batch_at_once_however_many_others_it_has():
+    linger = ClientLinger()
+    for now in range(NOW, NOW + PERIOD_MS, 5):
+        linger.wait_ms(True, now)
+        assert now % 100 or linger.wait_ms(False, now) == 1
 
 
 @pytest.mark.parametrize(

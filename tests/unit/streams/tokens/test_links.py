@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.decisions import ends, pipeline_with
 from tocsin.streams import topics
@@ -43,6 +44,19 @@ def test_a_mailed_token_turns_its_type_off_and_is_kept_only_as_a_digest():
     assert token[2:].encode() not in b"".join(
         [*stored, *(o.value for o in pipeline.topics.written)]
     )
+
+
+def test_a_token_is_kept_under_its_senders_number_and_still_reaches_its_person():
+    pipeline = pipeline_with(POLICY, partitions=5)
+    token, partition_of = mailed_token(pipeline), pipeline.env.partition_of
+    assert int(token[0]) == partition_of("ada") != partition_of("recipient/ada")
+
+    click = links.redemption(pipeline.env, token, "click")
+    verdict = pipeline.submit(replace(click, requests=click.requests * 2)).wait()
+    assert (verdict.status, "must be alone" in verdict.detail) == ("rejected", True)
+    assert [redeem(pipeline, token), redeem(pipeline, token)] == ["accepted", "replayed"]
+    pipeline.notify("post", to=["ada"], key="second")
+    assert ends(pipeline)[-1] == ("opted_out", "second")
 
 
 def test_a_wrong_or_expired_token_changes_nothing():
