@@ -44,7 +44,7 @@ class _Input:
         self.paused = True
         self.broker: int | None = None
         self.replica, self.replica_until = 0, 0.0
-        self.out_of_range = False
+        self.error_code = 0  # in its last answer
         self._resumed = resumed
 
     def pause(self) -> None:
@@ -125,6 +125,7 @@ class Fetcher:
 
     async def _fetch_from(self, broker: int) -> None:
         session, has_work = FetchSession(self._client, broker, self._rack), self._has_work[broker]
+        failing = False
         while True:
             flowing = {
                 at: each
@@ -140,49 +141,51 @@ class Fetcher:
             try:
                 answers = await session.fetch(offsets, wait_ms)
             except KafkaError as error:
-                log.warning("could not fetch from broker %d: %s", broker, error)
+                if not failing:
+                    log.warning("could not fetch from broker %d: %s", broker, error)
+                failing = True
                 self._reroute(flowing[at] for at in offsets)
                 continue
+            failing = False
             for answer in answers:
-                if answer.error_code:
-                    self._take_error(answer)
-                elif answer.batches:
-                    await self._take_records(answer)
-                elif answer.replica >= 0 and (each := self._asker(answer)):
-                    each.replica = answer.replica
-                    each.replica_until = time.monotonic() + _REPLICA_FOR_S
-                    each.broker = None
-                    self._unrouted.set()
+                if each := self._asker(answer):
+                    await self._take(each, answer)
 
     def _asker(self, answer: Answer) -> _Input | None:
         """The input that still wants this answer, if any does."""
         each = self._inputs.get(answer.partition)
         return each if each and not each.paused and each.offset == answer.offset else None
 
-    def _take_error(self, answer: Answer) -> None:
+    async def _take(self, each: _Input, answer: Answer) -> None:
+        repeated, each.error_code = each.error_code == answer.error_code, answer.error_code
+        if answer.error_code:
+            self._take_error(each, answer, repeated)
+        elif answer.batches:
+            await self._take_records(each, answer)
+        elif answer.replica >= 0:
+            each.replica, each.replica_until = answer.replica, time.monotonic() + _REPLICA_FOR_S
+            each.broker = None
+            self._unrouted.set()
+
+    def _take_error(self, each: _Input, answer: Answer, repeated: bool) -> None:
         error = for_code(answer.error_code)
-        if (each := self._asker(answer)) is None:
-            return
         if error is TopicAuthorizationFailedError:
             raise error(answer.partition.topic)
-        if error is OffsetOutOfRangeError and each.out_of_range:
+        # A broker that no longer leads may merely be behind, so only the second one is believed.
+        if error is OffsetOutOfRangeError and repeated:
             each.buffer.put(Fetched(each.offset, each.offset, [], lost=True))
             return
-        # A broker that no longer leads may merely be behind, so only the second one is believed.
-        each.out_of_range = error is OffsetOutOfRangeError
-        if not (error.retriable or each.out_of_range):
+        if not (repeated or error.retriable):
             log.warning("could not fetch %s partition %d: %s", *answer.partition, error.__name__)
         self._reroute([each])
 
-    async def _take_records(self, answer: Answer) -> None:
-        if (each := self._asker(answer)) is None:
-            return
+    async def _take_records(self, each: _Input, answer: Answer) -> None:
         records = _Entries(each.buffer.topic, answer)
         entries: list[Entry] = list(records)
         await unframe(self._kafka, each.buffer.topic, entries)
         if self._asker(answer) is not each or records.next_fetch_offset == answer.offset:
             return
-        each.offset, each.out_of_range = records.next_fetch_offset, False
+        each.offset = records.next_fetch_offset
         # A broker fills its answer in the order of asking, so a backlog must not stay in front.
         self._inputs[answer.partition] = self._inputs.pop(answer.partition)
         each.buffer.put(Fetched(answer.offset, each.offset, entries))
