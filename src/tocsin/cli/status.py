@@ -74,8 +74,7 @@ def _projected(config: Config) -> Projected | str | None:
         return None
     try:
         with closing(ReadModel(Database(location), config.vault(), config)) as model:
-            kafka = config.kafka
-            return ask_read_model(model, kafka.partitions, wall_time(), kafka.common_retention_ms)
+            return ask_read_model(model, config.kafka, wall_time())
     except (Invalid, MissingKey) as error:
         return str(error)
 
