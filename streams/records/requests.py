@@ -275,7 +275,7 @@ class LinkAction(StrEnum):
 
 
 class Redeem(Record, tag_field="record"):
-    """Applies an unsubscribe token. The subject must be on the partition that the token names."""
+    """Applies an unsubscribe token. It goes alone, under a subject on the token's partition."""
 
     digest: str
     """The token's SHA-256, in hex."""

@@ -5,12 +5,12 @@ from tocsin.streams.engine.linger import ClientLinger
 
 
 def test_a_type_lingers_as_ordinary_only_once_intake_has_said_so(rig, monkeypatch):
-    rig.configure('types = { news = {}, page.priority = "urgent" }')
+    rig.configure('[types]\nnews = {}\npage.priority = "urgent"')
     rig.start("intake").ready()
     ordinary = []
     monkeypatch.setattr(ClientLinger, "wait_ms", lambda _, it, now: ordinary.append(it) or 0)
     monkeypatch.setattr("tocsin.outbox.ordinary.TRUSTED_S", 3600)
     with Outbox(rig.kafka) as outbox:
-        for type in "news", "page", "news", "page":
-            assert outbox.notify(type, to="ada").wait().status == "accepted"
+        for key, type in zip("abcd", ["news", "page"] * 2, strict=True):
+            assert outbox.notify(type, to="ada", key=key).wait().status == "accepted"
     assert ordinary == [False, False, True, False]
