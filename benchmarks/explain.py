@@ -25,7 +25,6 @@ from tests.support.postgres import binaries, running_postgres
 from tocsin.connectors import codec
 from tocsin.connectors.environment import open_environment
 from tocsin.connectors.health.surveys import ask_read_model
-from tocsin.connectors.kafka.cluster import KafkaSettings
 from tocsin.connectors.sql.alerts import State
 from tocsin.connectors.sql.database import Database
 from tocsin.connectors.sql.model import ReadModel
@@ -112,7 +111,7 @@ def _questions(
 
     def overview() -> None:
         now = time.time_ns() // 10**6
-        ask_read_model(model, KafkaSettings(partitions=PARTITIONS), now)
+        ask_read_model(model, PARTITIONS, now)
         model.overview.outcomes(now - 30 * DAY, DAY, 30)
         model.overview.attention()
         model.alerts.count(State.FIRING)

@@ -17,6 +17,7 @@ from tocsin.connectors.sql.model import ReadModel
 from tocsin.connectors.sql.overview import Silence
 from tocsin.streams import topics
 from tocsin.streams.engine.ports import Vault
+from tocsin.streams.records.base import DAY
 from tocsin.streams.records.providers import BreakerChanged
 
 
@@ -61,11 +62,13 @@ def ask_kafka(kafka: KafkaSettings, roles: Iterable[str], vault: Vault | None, n
     return Live(workers, transactions.result(), since, still_open(reports.result(), vault), by)
 
 
-def ask_read_model(model: ReadModel, kafka: KafkaSettings, now: int) -> Projected:
-    """What the read model knows of waiting work. Raises DatabaseProblem."""
-    as_of, overview = progress.as_of(model.database, kafka.partitions), model.overview
+def ask_read_model(
+    model: ReadModel, partitions: int, now: int, retention_ms: int = topics.RETENTION_DAYS * DAY
+) -> Projected:
+    """`retention_ms` is how far back the topics go. Raises DatabaseProblem."""
+    as_of, overview = progress.as_of(model.database, partitions), model.overview
     stale = progress.is_stale(as_of, now)
-    late = lateness(model.database, as_of if stale else now, kafka.common_retention_ms)
+    late = lateness(model.database, as_of if stale else now, retention_ms)
     held = overview.silences(now).items, overview.pauses(), model.providers.open_breakers(now)
     return Projected(as_of, stale, late, *held)
 

@@ -66,7 +66,7 @@ def _print_obstacles(config: Config, model: ReadModel, stories: list[Story]) -> 
     if stories and not any(story.status == PENDING for story in stories):
         return
     now = wall_time()
-    known = ask_read_model(model, config.kafka, now)
+    known = ask_read_model(model, config.kafka.partitions, now, config.kafka.common_retention_ms)
     health = judge(survey(config, now), known, now)
     if stories:
         roles = "scheduler", "projector", *due_channels(stories, now)

@@ -74,7 +74,8 @@ def _projected(config: Config) -> Projected | str | None:
         return None
     try:
         with closing(ReadModel(Database(location), config.vault(), config)) as model:
-            return ask_read_model(model, config.kafka, wall_time())
+            kafka = config.kafka
+            return ask_read_model(model, kafka.partitions, wall_time(), kafka.common_retention_ms)
     except (Invalid, MissingKey) as error:
         return str(error)
 

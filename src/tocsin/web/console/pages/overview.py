@@ -88,7 +88,8 @@ def _health(services: Wired, period: Period) -> Overview:
     now, (step_ms, steps), overview = services.now(), _STEPS[period], services.model.overview
     start = now - now % step_ms - (steps - 1) * step_ms
     try:
-        known = ask_read_model(services.model, services.config.kafka, now)
+        retention_ms = services.config.kafka.common_retention_ms
+        known = ask_read_model(services.model, services.env.partitions, now, retention_ms)
         queues, outcomes = overview.queues(now), overview.outcomes(start, step_ms, steps)
         attention, firing = overview.attention(), services.model.alerts.count(State.FIRING)
         health, as_of = judge(live, known, now), known.as_of
